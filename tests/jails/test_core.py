@@ -1,5 +1,6 @@
 """Workers, and the table of processes: what one jail or process does stays its own."""
 
+import contextlib
 import json
 import os
 import platform
@@ -391,11 +392,21 @@ def test_a_session_in_which_nothing_runs_holds_no_place_and_no_room(project):
 def test_an_ended_session_gives_back_its_place_before_it_is_closed(project):
     home = project.open(config={"sandbox": {"max_jails": 1}})
     with home.session(memory="32MiB") as session:
-        # Only files that pass the limit by themselves end it, and a writer may be killed before.
-        with pytest.raises(supervise.JailError):
-            for _ in range(100):
-                session.exec(["sh", "-c", "head -c 64M /dev/zero >> big; sleep 9"])
+        with contextlib.suppress(supervise.JailError):
+            session.exec(["sh", "-c", "cat /dev/zero > big"])
+        with pytest.raises(supervise.JailError, match="memory"):
+            session.exec(["true"])
         assert not session.alive and home.run("1").ok
+
+
+def test_a_session_ends_once_its_files_leave_no_room_for_a_command(home):
+    """They stay below the limit, so killing the work would leave a session that is of no use."""
+    with home.session(memory="32MiB") as session:
+        with contextlib.suppress(supervise.JailError):
+            script = "fallocate -l 31M big; head -c 2M /dev/zero | tail | sleep 9"
+            session.exec(["sh", "-c", script])
+        with pytest.raises(supervise.JailError, match="memory"):
+            session.exec(["true"])
 
 
 def test_a_stopped_clients_run_gives_back_its_place_when_it_times_out(project):

@@ -40,6 +40,7 @@ _KILLED_IN_BACKGROUND = (
 _KILLED_BY_KERNEL = "the kernel killed the largest process: the session reached its memory limit"
 _PAST_STORAGE = "the session went past its {} limit, so whatever ran in it was killed"
 _SMALL_REQUEST = 256 * 1024
+_ROOM_FOR_A_COMMAND = 4 * 1024 * 1024
 
 
 class _Lasting(Interpreter):
@@ -117,7 +118,7 @@ class Session(Runner):
 
     def enforce(self, limit: Limit, sample: Sample) -> None:
         culprit = sample.culprit
-        if culprit is None:
+        if culprit is None or (limit != "processes" and self._is_filled_by_files(sample)):
             self.end(limit)
             return
         owner = next((p for p in self.processes.values() if p.pid and p.mark == culprit), None)
@@ -140,6 +141,11 @@ class Session(Runner):
             owner.was_stopped = True
             owner.exceed(limit)
         self._sweep(_of_family(family) if leads else culprit.__eq__, limit, lambda: None, leads)
+
+    def _is_filled_by_files(self, sample: Sample) -> bool:
+        """Whether ending all its work would leave too little memory even to remove them."""
+        work = sum(group.memory or 0 for group in sample.groups.values())
+        return work < _ROOM_FOR_A_COMMAND and 2 * (sample.memory - work) > self.spec.limits.memory
 
     def exceed_storage(self, limit: Limit) -> None:
         """What earlier calls left running ends too, be it only a thread of the interpreter."""
