@@ -155,7 +155,8 @@ def test_another_user_has_no_way_back_to_root(box):
 @needs_range
 def test_the_process_limit_counts_all_users_together(box):
     script = "for u in 1 2 3 4 5 6; do echo u$u:x:$u:$u::/:/bin/sh >> /etc/passwd; "
-    script += "su u$u -c 'for n in 1 2 3 4 5 6; do sleep 60 & done'; done; sleep 20"
+    script += "su u$u -c 'for n in 1 2 3 4 5 6; do sleep 60 & done'; done; "
+    script += "sleep 20 & wait"  # a cgroup has refused forks by now, and left room for one
     assert box.exec(["sh", "-c", script], image="box", processes=16).limit == "processes"
 
 
