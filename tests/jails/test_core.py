@@ -389,9 +389,10 @@ def test_a_session_in_which_nothing_runs_holds_no_place_and_no_room(project):
     assert jails_held(project) == 0
 
 
-def test_an_ended_session_gives_back_its_place_before_it_is_closed(project):
+@pytest.mark.parametrize("memory", ["16MiB", "200MiB"])
+def test_an_ended_session_gives_back_its_place_before_it_is_closed(project, memory):
     home = project.open(config={"sandbox": {"max_jails": 1}})
-    with home.session(memory="32MiB") as session:
+    with home.session(memory=memory) as session:
         with contextlib.suppress(supervise.JailError):
             session.exec(["sh", "-c", "cat /dev/zero > big"])
         with pytest.raises(supervise.JailError, match="memory"):

@@ -145,7 +145,10 @@ class Session(Runner):
     def _is_filled_by_files(self, sample: Sample) -> bool:
         """Whether ending all its work would leave too little memory even to remove them."""
         work = sum(group.memory or 0 for group in sample.groups.values())
-        return work < _ROOM_FOR_A_COMMAND and 2 * (sample.memory - work) > self.spec.limits.memory
+        files, limit = sample.memory - work, self.spec.limits.memory
+        # A cgroup also counts the launcher, and the kernel's records of those files.
+        needed = min(2 * _ROOM_FOR_A_COMMAND + files / 100, limit / 2)
+        return work < _ROOM_FOR_A_COMMAND and limit - files < needed
 
     def exceed_storage(self, limit: Limit) -> None:
         """What earlier calls left running ends too, be it only a thread of the interpreter."""
