@@ -1,5 +1,6 @@
 """Jails with cgroups. These ask systemd for units and add swap, so they run only in the guest."""
 
+import contextlib
 import json
 import os
 import signal
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import supervise
 from in_images.making import load, needs_range
+from supervise_sandbox.mounts.layers import tmpfs_keeps_marks
 from support.processes import named, wait_until
 from support.project import CLI
 
@@ -29,6 +32,12 @@ for _ in range(400):
 import time; time.sleep(30)
 """
 DELEGATED = ["systemd-run", "--user", "--quiet", "--scope", "--property=Delegate=yes"]
+
+
+@pytest.fixture(scope="module")
+def home(module_project):
+    """It refuses to sample, or a missing cgroup would look like a limit that does not hold."""
+    return module_project.open(config={"sandbox": {"hard_limits": True}})
 
 
 def cgroup_of(pid):
@@ -60,6 +69,15 @@ def test_the_kernels_memory_counts(home):
     with home.session(memory="16MiB") as session:
         assert session.run(IN_THE_KERNEL).limit == "memory"
         assert session.run("1").ok
+
+
+def test_a_snapshots_files_count_where_they_are_copied(home):
+    with home.session() as session:
+        session.exec(["sh", "-c", "head -c 40M /dev/zero > big"]).check()
+        snapshot = session.snapshot()
+    code = "import time; kept = b'x' * (40 << 20); time.sleep(1)"
+    result = home.run(code, snapshot=snapshot.id, memory="64MiB")
+    assert result.limit == (None if tmpfs_keeps_marks() else "memory")
 
 
 def test_cached_files_do_not_end_a_jail(home, tmp_path):
@@ -125,6 +143,16 @@ def test_a_session_loses_only_the_work_that_passed_its_memory(home):
         assert "memory limit" in session.run("1").check().stderr and bystander.running
 
 
+def test_a_session_ends_once_its_files_leave_no_room_for_a_command(home):
+    """They stay below the limit, so killing the work would leave a session that is of no use."""
+    with home.session(memory="32MiB") as session:
+        with contextlib.suppress(supervise.JailError):
+            script = "fallocate -l 31M big; head -c 2M /dev/zero | tail | sleep 9"
+            session.exec(["sh", "-c", script])
+        with pytest.raises(supervise.JailError, match="memory"):
+            session.exec(["true"])
+
+
 def test_the_kernel_stops_a_session_whose_worker_does_not(home, module_project):
     with home.session(memory="16MiB") as session:
         session.run("x = 1").check()
@@ -171,10 +199,10 @@ def test_an_images_users_share_one_limit_on_processes(home, module_project):
         assert (cgroup_of(sleeper.pid) / "pids.max").read_text() == "8\n"
 
 
-def test_status_and_the_doctor_say_that_limits_are_hard(home, module_project):
-    home.run("1")
-    assert json.loads(module_project.cli("status", "--json").stdout)["limits"].startswith("hard")
-    report = json.loads(module_project.cli("doctor", "--json", timeout=300).stdout)
+def test_limits_are_hard_unasked_and_status_and_the_doctor_say_so(project):
+    project.open().run("1")
+    assert json.loads(project.cli("status", "--json").stdout)["limits"].startswith("hard")
+    report = json.loads(project.cli("doctor", "--json", timeout=300).stdout)
     kinds = {limit["name"]: limit["kind"] for limit in report["limits"]}
     assert (kinds["memory"], kinds["cpus"], kinds["storage"]) == ("hard", "hard", "sampled")
 
@@ -235,6 +263,12 @@ def test_being_root_is_no_delegation(project):
     output = under(["systemd-run", "--quiet", "--scope", "--unit=plain"], project, script)
     assert "ran\n" in output and "again" not in output and "no cgroup is delegated" in output
     assert "in plain.scope: */\n" in output
+
+
+def test_with_hard_limits_off_the_doctor_leaves_a_delegated_unit_alone(project):
+    project.write_config("[sandbox]\nhard_limits = false")
+    output = under(DELEGATED, project, "sv doctor && cat /proc/self/cgroup")
+    assert output.endswith(".scope\n"), output
 
 
 def test_jails_are_not_moved_out_of_a_unit_with_a_cap(project):

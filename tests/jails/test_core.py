@@ -400,14 +400,12 @@ def test_an_ended_session_gives_back_its_place_before_it_is_closed(project, memo
         assert not session.alive and home.run("1").ok
 
 
-def test_a_session_ends_once_its_files_leave_no_room_for_a_command(home):
-    """They stay below the limit, so killing the work would leave a session that is of no use."""
+def test_without_a_cgroup_a_session_outlives_files_that_nearly_fill_it(project):
+    home = project.open(config={"sandbox": {"hard_limits": False}})
     with home.session(memory="32MiB") as session:
-        with contextlib.suppress(supervise.JailError):
-            script = "fallocate -l 31M big; head -c 2M /dev/zero | tail | sleep 9"
-            session.exec(["sh", "-c", script])
-        with pytest.raises(supervise.JailError, match="memory"):
-            session.exec(["true"])
+        script = "fallocate -l 30M big; head -c 3M /dev/zero | tail | sleep 9"
+        assert session.exec(["sh", "-c", script]).limit == "memory"
+        session.exec(["rm", "big"]).check()
 
 
 def test_a_stopped_clients_run_gives_back_its_place_when_it_times_out(project):

@@ -5,7 +5,7 @@ MUTATIONS = {
         ("return was_near or", "return True or", "mapped_file_is_not_taken"),
     ],
     "supervise_sandbox/worker/single_run.py": [
-        ("is_open and self.jail.watch.has_too_many_files()", "False", "files_are_no_way_past"),
+        ("process.meter.passed_memory = True", "pass", "files_are_no_way_past"),
     ],
     "supervise_sandbox/worker/storage.py": [
         ("is_past = total > self._allowed", "is_past = False", "however_quick_the_work"),

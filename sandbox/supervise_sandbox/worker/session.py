@@ -143,10 +143,12 @@ class Session(Runner):
         self._sweep(_of_family(family) if leads else culprit.__eq__, limit, lambda: None, leads)
 
     def _is_filled_by_files(self, sample: Sample) -> bool:
-        """Whether ending all its work would leave too little memory even to remove them."""
+        """Whether its cgroup would leave too little memory even for a command to remove them."""
+        if not self.jail.enclosure.cgroup:
+            return False
         work = sum(group.memory or 0 for group in sample.groups.values())
         files, limit = sample.memory - work, self.spec.limits.memory
-        # A cgroup also counts the launcher, and the kernel's records of those files.
+        # It also counts the launcher, and the kernel's records of those files.
         needed = min(2 * _ROOM_FOR_A_COMMAND + files / 100, limit / 2)
         return work < _ROOM_FOR_A_COMMAND and limit - files < needed
 

@@ -30,7 +30,7 @@ class SingleRun(Runner):
         self._process: Process | None = None
         self._confined = self._known_empty = False
         self._has_uncharged_files = False
-        """The launcher wrote them, which stands outside a run's cgroup."""
+        """The launcher wrote them or the worker copied them, and neither is in a run's cgroup."""
 
     @property
     def has_started(self) -> bool:
@@ -48,6 +48,7 @@ class SingleRun(Runner):
         program.expected = LOCKDOWN_ANSWERS
         if cgroup := self.jail.enclosure.cgroup:
             process.meter = ExactMeter(order.limits, cgroup)
+            self._has_uncharged_files |= self.jail.watch.size_of_files() > MIB
         self.jail.watch.meters[marks.NONE] = process.meter
         process.meter.start(program.pid)
         process.meter.evidence.inherit(self.jail.resident_when_spare, order.kind == "command")
@@ -87,7 +88,8 @@ class SingleRun(Runner):
         if (cgroup := self.jail.enclosure.cgroup) and cgroup.kills():
             process.limit = process.limit or "memory"
         is_open = self.jail.state is JailState.OPEN
-        process.meter.passed_memory |= is_open and self.jail.watch.has_too_many_files()
+        if is_open and self.jail.watch.size_of_files() > self.spec.limits.memory:
+            process.meter.passed_memory = True
         if process.exit_code and is_open:
             self.jail.watch.look(lambda _: self.jail.empty(then), failed=True)
         else:

@@ -158,10 +158,9 @@ class Watch:
     def is_empty(self) -> bool:
         return next(census.pids(self._folders[0]), None) is None
 
-    def has_too_many_files(self) -> bool:
-        """Whether those alone take more than its memory."""
+    def size_of_files(self) -> int:
         disk = os.fstatvfs(self._folders[1])
-        return (disk.f_blocks - disk.f_bfree) * disk.f_frsize > self._limits.memory
+        return (disk.f_blocks - disk.f_bfree) * disk.f_frsize
 
     def is_exiting_alone(self, pid: int) -> bool:
         return census.is_exiting_alone(self._folders[0], pid)

@@ -29,7 +29,9 @@ class Delegation(NamedTuple):
     """Why there is no folder."""
 
     def __str__(self) -> str:
-        return f"hard, in {self.folder}" if self.folder else f"sampled, since {self.lack}"
+        if not self.folder:
+            return f"sampled, since {self.lack}"
+        return f"hard, in {self.folder}" + ("" if self.has_cpu else "; cpus is sampled")
 
 
 REMEDY = (
