@@ -40,6 +40,14 @@ def test_work_that_fails_is_a_finding_though_every_layer_works(project):
     assert (done.returncode, failed) == (1, ["terminal"])
 
 
+def test_a_config_under_which_work_fails_is_a_finding(project):
+    project.write_config('[sandbox]\nrepo = "gone"\nenv = { PYTHONHOME = "/none" }')
+    found = checks(project.cli("doctor", "--json").stdout)
+    failed = {name: check["detail"] for name, check in found.items() if check["status"] == "fail"}
+    assert failed.keys() == {"child python", "repo"}
+    assert "sandbox.env" in failed["child python"] and "sandbox.repo" in failed["repo"]
+
+
 def test_a_slow_broker_is_not_a_broken_one(project):
     doctor = project.popen("doctor", "--json")
 

@@ -34,6 +34,10 @@ def check_config(settings: Settings, layout: Layout) -> Iterator[Check]:
     if settings.path and _mode(settings.path) & stat.S_IWOTH:
         detail = f"every user can write {settings.path}, and so redirect a key"
         yield Check("config", "fail", detail, _chmod("o-w", settings.path))
+    repo = settings.config.sandbox.repo or ""
+    if os.path.isabs(repo) and not any(map(os.path.exists, (repo, f"{repo}.git"))):
+        detail = f"there is no {repo} to clone; mend sandbox.repo"
+        yield Check("repo", "note" if os.path.exists(layout.workspace / ".git") else "fail", detail)
     if order and os.path.isdir(layout.packages / order.key):
         yield Check("packages", "ok", "installed")
     elif order:

@@ -29,12 +29,13 @@ supervise setup
 For a container, run that on its host and pass --security-opt apparmor={PROFILE}."""
 
 _CONTAINER = """\
-In Docker, start the container as an ordinary user, with the profile from supervise's deploy folder:
-docker run --user 1000:1000 --security-opt seccomp=deploy/seccomp.json \\
+Start a container as an ordinary user, with the profile from supervise's deploy folder:
+docker run --user "$(id -u):$(id -g)" --security-opt seccomp=deploy/seccomp.json \\
   --security-opt systempaths=unconfined --security-opt apparmor=unconfined ...
-In Podman, write unmask=ALL for systempaths=unconfined, and --userns keep-id for --user. Under
-systemd, take RestrictNamespaces=, SystemCallFilter=, ProtectKernelTunables=, ProtectKernelLogs=,
-ProtectHostname= and ProcSubset= out of the unit."""
+podman run --userns keep-id --user "$(id -u):$(id -g)" \\
+  --security-opt seccomp=deploy/seccomp.json --security-opt 'unmask=/proc/*' ...
+Under systemd, take RestrictNamespaces=, SystemCallFilter=, ProtectKernelTunables=,
+ProtectKernelLogs=, ProtectHostname= and ProcSubset= out of the unit."""
 
 _SYSCTL = """\
 {name} is 0, which forbids these namespaces. Run `supervise setup`, or set it:

@@ -82,6 +82,8 @@ def try_ordinary_work(sandbox: SandboxSettings) -> Iterator[Check]:
                 "sandbox": {
                     "preload": () if sandbox.packages else sandbox.preload,
                     "timeout": PATIENCE,
+                    # A demand that cannot be met is a finding of its own.
+                    **({"hard_limits": False} if sandbox.hard_limits is False else {}),
                 },
                 "secrets": [{"name": "DOCTOR", "value": key, "allowed_domains": [HOST]}],
                 "network": {"resolve": {HOST: server.address}, "ca_file": str(server.certificate)},
@@ -90,7 +92,7 @@ def try_ordinary_work(sandbox: SandboxSettings) -> Iterator[Check]:
                 yield (first := _attempt("jail", lambda: _lockdown(home)))
                 if first.status == "ok":
                     yield _attempt("folders", lambda: _folders(home))
-                    yield _attempt("child python", lambda: _child(home))
+                    yield _attempt("child python", lambda: _child(home, sandbox.env))
                     yield _attempt("host folders", lambda: _mounts(home, Path(name)))
                     yield _attempt("terminal", lambda: _terminal(home))
                     yield _attempt("broker", lambda: _broker(home, server, key))
@@ -135,10 +137,15 @@ def _folders(home: supervise.Home) -> str:
     return "made, renamed and deleted folders, and deleted one of the workspace's own"
 
 
-def _child(home: supervise.Home) -> str:
+def _child(home: supervise.Home, env: dict[str, str]) -> str:
     prefix = _finished(home.run(_CHILD)).stdout.removesuffix("\n")
     if os.path.realpath(prefix) != os.path.realpath(sys.prefix):
         raise _Failed(f"`python` in a jail is that of {prefix}, and not that of {sys.prefix}")
+    if env:
+        try:
+            _finished(home.exec([sys.executable, "-c", "import ssl"], env=env))
+        except SuperviseError as error:
+            raise _Failed(f"it does not start with sandbox.env, so mend that: {error}") from None
     return "started this interpreter from a jail's code"
 
 
