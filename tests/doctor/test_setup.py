@@ -69,6 +69,11 @@ def test_subordinate_ids_are_nobody_elses(host):
     ]
 
 
+def test_subordinate_ids_leave_out_a_user_whom_no_file_lists(host):
+    (change,) = plan(host({"etc/subuid": ""}, user_id=100_500))
+    assert change.do == ["usermod --add-subuids 100501-166036 ada"]
+
+
 def test_root_needs_no_subordinate_ids(host):
     assert plan(host({"usr/bin/newuidmap": None}, "root", 0)) == []
 

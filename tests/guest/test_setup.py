@@ -76,7 +76,11 @@ def test_the_line_for_github_actions_works_in_a_service_with_sudo():
 
 
 def test_the_service_has_hard_limits_and_outlives_a_jail_that_passes_its_cap():
-    status, said = run(SUPERVISE, "setup", "--user=newcomer", "--service", "--yes")
+    setup = (SUPERVISE, "setup", "--user=newcomer", "--service", "--yes")
+    assert as_newcomer(SUPERVISE, "start", "--detach")[0] == 0
+    assert "run `supervise stop` first" in run(*setup)[1]
+    assert as_newcomer(SUPERVISE, "stop")[0] == 0
+    status, said = run(*setup)
     assert status == 0, said
     pid = run("systemctl", "show", "--value", "--property=MainPID", "supervise")
     assert (

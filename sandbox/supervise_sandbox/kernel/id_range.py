@@ -5,6 +5,7 @@ account: an unused one if the supervisor is root, and else the user's subordinat
 either, an image has root alone.
 """
 
+import contextlib
 import os
 import pwd
 import shutil
@@ -73,10 +74,10 @@ def _write_maps(pid: int, own: tuple[int, int], first_ids: tuple[int, int]) -> b
 
 def _subordinate(path: str) -> int:
     """0 for none."""
+    names = {str(os.geteuid())} | {a.pw_name for a in pwd.getpwall() if a.pw_uid == os.geteuid()}
+    with contextlib.suppress(KeyError):  # a directory service leaves its users out of that list
+        names.add(pwd.getpwuid(os.geteuid()).pw_name)
     try:
-        names = {str(os.geteuid())} | {
-            a.pw_name for a in pwd.getpwall() if a.pw_uid == os.geteuid()
-        }
         with open(path) as lines:
             entries = [line.strip().split(":") for line in lines]
     except OSError:

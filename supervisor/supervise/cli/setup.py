@@ -10,6 +10,8 @@ import click
 
 from supervise.base.errors import SuperviseError, UsageError
 from supervise.base.host import require_linux
+from supervise.base.locating import locate_home
+from supervise.base.lock import lock_holder
 from supervise.cli.invocation import Invocation
 from supervise.cli.output import json_option, print_json, printable
 from supervise.doctor.setup import changes
@@ -40,8 +42,7 @@ def command(
         raise click.UsageError(f"{pair} do not go together")
     require_linux()
     account = _account(user)
-    flags = _global_flags(invocation)
-    planned = changes.recorded(Path("/")) if undo else _plan(account, service, flags)
+    planned = changes.recorded(Path("/")) if undo else _plan(invocation, account, service)
     if as_json:
         print_json({"changes": [change._asdict() for change in planned]})
         sys.exit(1 if planned else 0)
@@ -54,7 +55,7 @@ def command(
             sys.exit(1)
         _perform(planned, undo)
     if not undo:
-        sys.exit(_doctor(account, flags))
+        sys.exit(_doctor(account, _global_flags(invocation)))
 
 
 def _account(user: str | None) -> "struct_passwd":
@@ -82,14 +83,18 @@ def _global_flags(invocation: Invocation) -> list[str]:
     return flags
 
 
-def _plan(account: "struct_passwd", service: bool, flags: list[str]) -> list[changes.Change]:
+def _plan(invocation: Invocation, account: "struct_passwd", service: bool) -> list[changes.Change]:
     from supervise.doctor.setup.planning import Host, plan
     from supervise.doctor.setup.service import plan_service
+    from supervise.storage.layout import Layout
     from supervise_sandbox.kernel.seccomp import has_library
 
     host = Host(Path("/"), account.pw_name, account.pw_uid, has_library())
-    ours = [sys.executable, "-P", "-m", "supervise", *flags]
-    return [*plan(host), *(plan_service(host, os.getcwd(), ours) if service else ())]
+    if not service:
+        return plan(host)
+    ours = [sys.executable, "-P", "-m", "supervise", *_global_flags(invocation)]
+    holder = lock_holder(Layout(Path(locate_home(invocation.home))).lock)
+    return [*plan(host), *plan_service(host, os.getcwd(), ours, holder)]
 
 
 def _show(planned: list[changes.Change], undo: bool) -> None:

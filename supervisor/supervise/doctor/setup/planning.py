@@ -165,7 +165,7 @@ def _subordinate_ids(host: Host) -> Iterator[Change]:
         ours = (host.user, str(host.user_id))
         if any(name in ours and count >= RANGE_SIZE for name, _, count in ranges):
             continue
-        taken = [(first, count) for _, first, count in ranges]
+        taken = [(host.user_id, 1), *((first, count) for _, first, count in ranges)]
         ids = (entry[2] for entry in host.entries(accounts) if len(entry) > 2)
         taken += [(int(number), 1) for number in ids if number.isdecimal()]
         first = _first_free(taken)

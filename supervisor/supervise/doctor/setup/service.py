@@ -32,8 +32,10 @@ OOMPolicy=continue
 WantedBy=multi-user.target"""
 
 
-def plan_service(host: Host, folder: str, command: Sequence[str]) -> Iterator[Change]:
-    """`command` is supervise with its global flags."""
+def plan_service(
+    host: Host, folder: str, command: Sequence[str], holder: int | None = None
+) -> Iterator[Change]:
+    """`command` is supervise with its global flags, and `holder` the pid that has its home."""
     if not host.has("/run/systemd/system"):
         raise UsageError("--service needs systemd, which does not run here; use `supervise start`")
     for word in (folder, *command):
@@ -47,6 +49,11 @@ def plan_service(host: Host, folder: str, command: Sequence[str]) -> Iterator[Ch
         command=" ".join(f'"{word}"' if " " in word else word for word in words),
     ).replace("%", "%%")
     if not host.has(_PATH):
+        if holder:
+            raise UsageError(
+                f"a supervisor runs here already, with pid {holder}, and its jails would stay "
+                "outside the service; run `supervise stop` first"
+            )
         yield Change(
             "7-service",
             f"Run the supervisor of {folder} as {host.user}, now and after a boot",
