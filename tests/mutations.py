@@ -1,9 +1,11 @@
 """Take each protection out of a copy of the source, and show that its test then fails.
 
-    uv run python tests/mutations.py [WORD]     # those whose test's name has WORD
+    uv run python tests/mutations.py [WORD]     # those of the folder WORD, or with it in their test
 
 Each test runs in PID and network namespaces of its own. Two of the protections apply only to
-root, and are left out for another user.
+root, and are left out for another user. Those of cgroups and older kernels need the guest:
+
+    tests/guest/run --as root --shell 'python tests/mutations.py guest'
 """
 
 import os
@@ -224,8 +226,12 @@ MUTATIONS = {
     ],
 }
 # A subject can keep a table of its own beside its tests.
-for table in sorted(Path(__file__).parent.glob("*/mutations.py")):
-    for name, mutations in runpy.run_path(str(table))["MUTATIONS"].items():
+SUBJECTS = {
+    path.parent.name: runpy.run_path(str(path))["MUTATIONS"]
+    for path in sorted(Path(__file__).parent.glob("*/mutations.py"))
+}
+for table in SUBJECTS.values():
+    for name, mutations in table.items():
         MUTATIONS.setdefault(name, []).extend(mutations)
 
 
@@ -241,8 +247,10 @@ def outcome(tree, test):
     script = 'ip link set lo up && setpriv --ambient-caps -all "$@"; exit $?'
     pytest = [sys.executable, "-m", "pytest", "-qx", "-n0", "-m", "", "-k", test, *files]
     path = os.pathsep.join(str(tree / root) for root in ROOTS.values())
+    # The guest has no network, and its systemd must know the processes that it is asked about.
+    in_guest = Path("/srv/job/inside").exists()
     return subprocess.run(
-        [*isolated, "sh", "-c", script, "sh", *pytest],
+        pytest if in_guest else [*isolated, "sh", "-c", script, "sh", *pytest],
         cwd=tree,
         env={**os.environ, "PYTHONPATH": path},
         capture_output=True,
@@ -250,11 +258,12 @@ def outcome(tree, test):
 
 
 def main(word=""):
+    table, word = (SUBJECTS[word], "") if word in SUBJECTS else (MUTATIONS, word)
     unnoticed = 0
     with tempfile.TemporaryDirectory() as folder:
         tree = Path(folder, "copy")
         shutil.copytree(CHECKOUT, tree, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-        for name, mutations in MUTATIONS.items():
+        for name, mutations in table.items():
             path = source_of(name, tree)
             original = path.read_text()
             for text, replacement, test in mutations:

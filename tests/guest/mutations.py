@@ -1,4 +1,6 @@
-"""The protections of the fallback for older kernels, in the form of tests/mutations.py."""
+"""The protections of cgroups and of older kernels, in the form of tests/mutations.py."""
+
+from pathlib import Path
 
 from supervise_sandbox.mounts.layers import tmpfs_keeps_marks
 
@@ -9,6 +11,22 @@ MUTATIONS = {
         ("if depth < 0:", "if False:", "too_deep_to_copy"),
     ],
 }
+if Path("/srv/job/inside").exists():  # in the guest
+    MUTATIONS["supervise_sandbox/worker/cgroups.py"] = [
+        ('"memory.max", limits.memory)', '"memory.max", 2 * limits.memory)', "20_times_in_20"),
+        ("CEILING = 9 / 8", "CEILING = 9", "whose_worker_does_not"),
+        ('self._write("memory.swap.max", 0)', "pass", "swap_is_no_way"),
+        ('self._write("pids.max", tasks)', "pass", "share_one_limit_on_processes"),
+        ("if limits.cpus != math.inf and", "if False and", "no_more_than_its_cpus"),
+    ]
+    MUTATIONS["supervise/jails/delegation.py"] = [
+        ("return os.geteuid() != 0 and folder", "return folder", "root_is_no_delegation"),
+        ("for cap in _CAPS:", "for cap in ():", "out_of_a_unit_with_a_cap"),
+    ]
+    if not tmpfs_keeps_marks():
+        MUTATIONS["supervise_sandbox/worker/single_run.py"] = [
+            ("self.jail.watch.size_of_files() > MIB", "False", "count_where_they_are_copied"),
+        ]
 if not tmpfs_keeps_marks():  # elsewhere an image's changes lie on the jail's tmpfs
     MUTATIONS["supervise_sandbox/worker/jail.py"] = [
         ("if spec.root and spec.root.throwaway:", "if False:", "count_against_its_disk"),
