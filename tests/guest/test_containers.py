@@ -35,7 +35,9 @@ def as_root(script):
 
 
 def as_tester(script):
-    login = ["runuser", "--login", "tester", "--command", f"cd {PROJECT} && {script} 2>&1"]
+    """runuser opens no session inside root's, so this names the one that Podman looks for."""
+    script = f"export XDG_RUNTIME_DIR=/run/user/$(id -u); cd {PROJECT} && {script} 2>&1"
+    login = ["runuser", "--login", "tester", "--command", script]
     return subprocess.run(login, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
 
 
@@ -46,6 +48,7 @@ def image():
     (CHECKOUT / ".env").write_text("KEY=private")
     as_root(f"""
         systemctl start apparmor docker; usermod -aG docker tester
+        systemctl start user@$(id -u tester)
         docker import {BASE} debian:bookworm-slim
         {COMMANDS["docker build"]} --network none
     """)
