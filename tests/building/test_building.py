@@ -15,6 +15,7 @@ import pytest
 import supervise
 from supervise import RunError, SecretError, UsageError
 from support import images, manual, registries
+from support.disks import with_a_small_disk
 
 STAMP = "cat /proc/sys/kernel/random/uuid"
 
@@ -280,8 +281,7 @@ with supervise.open(home="disk/home") as home:
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can mount a disk that holds layers")
 def test_a_build_that_meets_a_full_disk_leaves_no_half_image(tmp_path):
     (tmp_path / "c").mkdir()
-    script = 'mkdir disk && mount -t tmpfs -o size=48m none disk && exec "$@"'
-    command = ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, "-c"]
+    command = [*with_a_small_disk(48), sys.executable, "-c"]
     command += [ON_A_SMALL_DISK, images.busybox_archive(tmp_path)]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert len(re.findall(r"(No space left|disk is full).*\['base'\]", printed)) == 3, printed

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from supervise import HomeError, SupervisorError, UsageError
+from support.disks import with_a_small_disk
 from support.images import busybox_archive, entry, folder, layer
 from support.processes import assert_gone, family
 from support.released import Released
@@ -118,10 +119,7 @@ with supervise.open("disk/home") as home:
 def test_a_full_disk_leaves_no_half_image(tmp_path):
     busybox_archive(tmp_path, layer(entry("a", b"1" * 2**26))).rename(tmp_path / "large.tar")
     busybox_archive(tmp_path).rename(tmp_path / "small.tar")
-    (tmp_path / "disk").mkdir()
-    as_user = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
-    script = 'mount -t tmpfs -o size=48m none disk && exec setpriv --ambient-caps -all "$@"'
-    command = ["unshare", *as_user, "-m", "sh", "-c", script, "sh", sys.executable, "-c", FULL]
+    command = [*with_a_small_disk(48), sys.executable, "-c", FULL]
     lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
     assert "the home's disk is full" in lines[0] and lines[1:] == ["[] []", "small"]
 

@@ -1,6 +1,6 @@
 """A home on a small file system that is really full.
 
-Each test runs this file as a program, in a mount namespace of its own with a tmpfs for the home.
+Each test runs this file as a program, in a mount namespace of its own with a disk for the home.
 """
 
 import errno
@@ -17,6 +17,7 @@ import pytest
 import supervise
 from supervise import HomeError
 from support.agents import write_files
+from support.disks import with_a_small_disk
 from support.providers import Provider, Say, Use
 
 DISK = Path("disk")
@@ -30,18 +31,9 @@ FILL = {
 
 def on_a_small_disk(scenario):
     def test(tmp_path, lacking):
-        (tmp_path / DISK).mkdir()
-        # As an ordinary user, mount with the capabilities of a new user namespace, then drop them.
-        user = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
-        drop = "setpriv --ambient-caps=-all --inh-caps=-all" if user else ""
-        script = f'{sys.executable} -c "$0" && exec {drop} "$@"'
-        mount = (
-            "from supervise_sandbox.kernel import calls;"
-            f"calls.mount('tmpfs', '{DISK}', 'tmpfs', options='size=24m,nr_inodes=1500')"
-        )
         program = [sys.executable, __file__, scenario.__name__, lacking]
         ran = subprocess.run(
-            ["unshare", *user, "--mount", "sh", "-c", script, mount, *program],
+            [*with_a_small_disk(24), *program],
             cwd=tmp_path,
             env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
             capture_output=True,

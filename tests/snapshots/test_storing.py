@@ -14,6 +14,7 @@ import pytest
 import supervise
 from supervise.features.snapshots.jailed import copying
 from supervise_sandbox.mounts.layers import tmpfs_keeps_marks
+from support.disks import with_a_small_disk
 from support.manual import example
 from support.processes import assert_gone, family, wait_until
 from support.released import Released
@@ -128,16 +129,8 @@ def test_a_snapshot_that_is_killed_leaves_nothing(project, victim):
 
 
 def test_a_snapshot_that_meets_a_full_disk_leaves_nothing(tmp_path):
-    (tmp_path / "disk").mkdir()
-    # As an ordinary user, mount with the capabilities of a new user namespace, then drop them.
-    user = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
-    drop = "setpriv --ambient-caps=-all --inh-caps=-all" if user else ""
-    mount = (
-        "import supervise_sandbox.kernel.calls as c; c.mount('t', 'disk', 'tmpfs', 0, 'size=24m')"
-    )
-    script = f'"$0" -c "$1" && exec {drop} "$0" -c "$2"'
-    command = ["unshare", *user, "--mount", "sh", "-c", script, sys.executable, mount]
-    printed = subprocess.check_output([*command, ON_A_SMALL_DISK], cwd=tmp_path, text=True)
+    command = [*with_a_small_disk(24), sys.executable, "-c", ON_A_SMALL_DISK]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert "disk is full" in printed and printed.endswith("['layers'] []\n")
 
 
