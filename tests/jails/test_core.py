@@ -403,7 +403,7 @@ def test_an_ended_session_gives_back_its_place_before_it_is_closed(project, memo
 def test_without_a_cgroup_a_session_outlives_files_that_nearly_fill_it(project):
     home = project.open(config={"sandbox": {"hard_limits": False}})
     with home.session(memory="32MiB") as session:
-        script = "fallocate -l 30M big; head -c 3M /dev/zero | tail | sleep 9"
+        script = "fallocate -l 29M big; dd if=/dev/zero bs=4M count=1 | sleep 9"
         assert session.exec(["sh", "-c", script]).limit == "memory"
         session.exec(["rm", "big"]).check()
 

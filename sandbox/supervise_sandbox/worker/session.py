@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from supervise_sandbox.failure import SetupError
 from supervise_sandbox.kernel import calls
 from supervise_sandbox.protocol import frames, messages
+from supervise_sandbox.protocol.limits import MIB
 from supervise_sandbox.protocol.spec import JailSpec, Limit
 from supervise_sandbox.worker import marks
 from supervise_sandbox.worker.census import Sample
@@ -40,7 +41,7 @@ _KILLED_IN_BACKGROUND = (
 _KILLED_BY_KERNEL = "the kernel killed the largest process: the session reached its memory limit"
 _PAST_STORAGE = "the session went past its {} limit, so whatever ran in it was killed"
 _SMALL_REQUEST = 256 * 1024
-_ROOM_FOR_A_COMMAND = 4 * 1024 * 1024
+_ROOM_FOR_A_COMMAND = 4 * MIB
 
 
 class _Lasting(Interpreter):
@@ -143,12 +144,12 @@ class Session(Runner):
         self._sweep(_of_family(family) if leads else culprit.__eq__, limit, lambda: None, leads)
 
     def _is_filled_by_files(self, sample: Sample) -> bool:
-        """Whether its cgroup would leave too little memory even for a command to remove them."""
-        if not self.jail.enclosure.cgroup:
-            return False
+        """Whether ending all its work would leave too little memory even to remove them."""
         work = sum(group.memory or 0 for group in sample.groups.values())
+        if not self.jail.enclosure.cgroup:
+            return work < MIB
         files, limit = sample.memory - work, self.spec.limits.memory
-        # It also counts the launcher, and the kernel's records of those files.
+        # A cgroup also counts the launcher, and the kernel's records of those files.
         needed = min(2 * _ROOM_FOR_A_COMMAND + files / 100, limit / 2)
         return work < _ROOM_FOR_A_COMMAND and limit - files < needed
 
