@@ -403,9 +403,10 @@ def test_an_ended_session_gives_back_its_place_before_it_is_closed(project, memo
 def test_without_a_cgroup_a_session_outlives_files_that_nearly_fill_it(project):
     home = project.open(config={"sandbox": {"hard_limits": False}})
     with home.session(memory="32MiB") as session:
-        script = "fallocate -l 29M big; dd if=/dev/zero bs=4M count=1 | sleep 9"
+        script = "fallocate -l 29300K big; dd if=/dev/zero bs=3600K count=1 | sleep 9"
         assert session.exec(["sh", "-c", script]).limit == "memory"
-        session.exec(["rm", "big"]).check()
+        # A sample that meets a command as it starts also counts the launcher.
+        wait_until(lambda: session.exec(["rm", "-f", "big"]).ok)
 
 
 def test_a_stopped_clients_run_gives_back_its_place_when_it_times_out(project):
