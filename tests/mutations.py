@@ -16,6 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support.guest import IN_GUEST
+
 CHECKOUT = Path(__file__).parents[1]
 ROOTS = {"supervise": "supervisor", "supervise_sandbox": "sandbox", "supervise_secrets": "secrets"}
 ONLY_AS_ROOT = ("never_host_root", "keeps_files_as_the_users_own")
@@ -248,9 +250,8 @@ def outcome(tree, test):
     pytest = [sys.executable, "-m", "pytest", "-qx", "-n0", "-m", "", "-k", test, *files]
     path = os.pathsep.join(str(tree / root) for root in ROOTS.values())
     # The guest has no network, and its systemd must know the processes that it is asked about.
-    in_guest = Path("/srv/job/inside").exists()
     return subprocess.run(
-        pytest if in_guest else [*isolated, "sh", "-c", script, "sh", *pytest],
+        pytest if IN_GUEST else [*isolated, "sh", "-c", script, "sh", *pytest],
         cwd=tree,
         env={**os.environ, "PYTHONPATH": path},
         capture_output=True,

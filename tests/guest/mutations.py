@@ -1,8 +1,7 @@
 """The protections of cgroups and of older kernels, in the form of tests/mutations.py."""
 
-from pathlib import Path
-
 from supervise_sandbox.mounts.layers import tmpfs_keeps_marks
+from support.guest import IN_GUEST
 
 MUTATIONS = {
     "supervise_sandbox/mounts/copies.py": [
@@ -11,7 +10,7 @@ MUTATIONS = {
         ("if depth < 0:", "if False:", "too_deep_to_copy"),
     ],
 }
-if Path("/srv/job/inside").exists():  # in the guest
+if IN_GUEST:
     MUTATIONS["supervise_sandbox/worker/cgroups.py"] = [
         ('"memory.max", limits.memory)', '"memory.max", 2 * limits.memory)', "20_times_in_20"),
         ("CEILING = 9 / 8", "CEILING = 9", "whose_worker_does_not"),

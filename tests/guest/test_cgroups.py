@@ -12,12 +12,11 @@ import pytest
 import supervise
 from in_images.making import load, needs_range
 from supervise_sandbox.mounts.layers import tmpfs_keeps_marks
+from support.guest import IN_GUEST
 from support.processes import named, wait_until
 from support.project import CLI
 
-pytestmark = pytest.mark.skipif(
-    not Path("/srv/job/inside").exists(), reason="run it with tests/guest/run"
-)
+pytestmark = pytest.mark.skipif(not IN_GUEST, reason="run it with tests/guest/run")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can set this up")
 
 ROOT, MIB = Path("/sys/fs/cgroup"), 1 << 20

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from support.guest import IN_GUEST
 from support.manual import DOCS, example
 
 pytestmark = pytest.mark.skipif(
-    not Path("/srv/job/inside").exists() or os.geteuid() != 0,
+    not IN_GUEST or os.geteuid() != 0,
     reason="run it with tests/guest/run, as root",
 )
 
